@@ -64,7 +64,9 @@ const inspectNode = Effect.fnUntraced(function* (
     readonly serverProperties: { readonly version: string }
     readonly frameMax: number
   }
-  const hasExchange = Result.isSuccess(yield* ask(connection, (channel) => channel.checkExchange(exchange)))
+  // Newer brokers refuse the question of a user with no rights on the exchange, which says nothing about it.
+  const found = yield* ask(connection, (channel) => channel.checkExchange(exchange))
+  const hasExchange = Result.isSuccess(found) || found.failure.code === reply.accessRefused
   const queues = yield* Effect.forEach(hasExchange ? subscribers : [], (it) => inspectQueue(connection, exchange, it))
   // An alarm shows only to a connection that publishes. No queue has this name.
   const published = ask(connection, (channel) => {

@@ -1,5 +1,6 @@
 import { startProxy } from "@waybill/servers"
 import { describeWith, eventually, full, useRabbit } from "@waybill/servers/vitest"
+import { connect } from "amqplib"
 import { Effect, Exit, Fiber, Schedule, Scope, Stream } from "effect"
 import { expect, vi } from "vitest"
 import { RabbitBroker } from "waybill/rabbit"
@@ -244,19 +245,29 @@ describeWith(["rabbitmq"], "RabbitBroker under faults", () => {
     const prototype = yield* plain(rabbit.url, async (channel) => Object.getPrototypeOf(Object.getPrototypeOf(channel)))
     const cancel = vi.spyOn(prototype, "handleCancel").mockReturnValue(undefined)
     yield* Effect.addFinalizer(() => Effect.sync(() => cancel.mockRestore()))
-    const deleteUnder = Effect.fnUntraced(function* (isDeclaredAgain: boolean) {
+    const deleteUnder = Effect.fnUntraced(function* (then: "missing" | "declared" | "consumed") {
       const { broker, exchange } = yield* setUp()
       const consumer = yield* listen(broker)
       yield* plain(rabbit.url, (channel) => channel.deleteQueue(`${exchange}.queue`))
-      yield* until(() => cancel.mock.calls.length === 2)
-      if (isDeclaredAgain) {
+      yield* until(() => cancel.mock.calls.length === 3)
+      if (then !== "missing") {
         const layout = { exchange, declare: true }
         yield* plain(rabbit.url, (channel) => Topology.setUpQueue(channel, layout, queue()))
+      }
+      // Another instance is back first, so the queue has a consumer. It takes one message, and no more.
+      if (then === "consumed") {
+        const other = yield* Effect.acquireRelease(
+          Effect.promise(() => connect(rabbit.url)),
+          (model) => Effect.promise(() => model.close())
+        )
+        const channel = yield* Effect.promise(() => other.createChannel())
+        yield* Effect.promise(() => channel.prefetch(1).then(() => channel.consume(`${exchange}.queue`, () => {})))
+        yield* publishAtLast(broker, message("taken"))
       }
       yield* publishAtLast(broker, message("after"))
       expect(yield* consumer.waitFor("after")).toContain("after")
     })
-    yield* Effect.forEach([false, true], deleteUnder, { concurrency: 2 })
+    yield* Effect.forEach(["missing", "declared", "consumed"] as const, deleteUnder, { concurrency: 3 })
   })
 
   testAlone("what was confirmed survives a SIGKILL of the broker, and consuming resumes", function* () {

@@ -7,6 +7,8 @@ export interface Acks {
   readonly expect: (tag: number) => void
   /** Acks it within a few milliseconds. A second ack, or one after the channel closed, does nothing. */
   readonly ack: (tag: number) => void
+  /** Whether every delivery's ack has been sent. */
+  readonly isSettled: () => boolean
   /** Sends what is due, and nothing ever after. */
   readonly finish: () => void
 }
@@ -51,6 +53,7 @@ export const make = (channel: Pick<Channel, "ack">, enough: number = 1): Acks =>
       if (due.size === 0) timer = setTimeout(flush, lingerMillis)
       if (due.add(tag).size === enough) setImmediate(flush)
     },
+    isSettled: () => unacked.size === 0,
     finish: () => {
       flush()
       unacked.clear()

@@ -34,7 +34,7 @@ const malformed = (problem: string): Broker.Misconfigured =>
   new Broker.Misconfigured({
     message:
       `${problem} Write amqp://user:password@host:5672/vhost, or amqps:// for TLS, with commas between whole URLs. ` +
-      "In a password, write / as %2F, ? as %3F and # as %23."
+      "In a password, write / as %2F, ? as %3F, # as %23 and % as %25."
   })
 
 /** Every address in a URL or a list of them. */

@@ -41,7 +41,9 @@ const explain = ({ label }: Address, { message, code = "" }: Failure): Problem =
   if (message.includes("ACCESS-REFUSED")) return refused("refused the user name or password. Check them in the URL.")
   // amqplib keeps the broker's reason to itself here.
   if (message.startsWith("Expected ConnectionOpenOk")) {
-    return refused("refused the virtual host. Check that it exists, and the user's permissions and connection limit.")
+    return refused(
+      "refused the virtual host. Check that it exists and is running, and the user's permissions and connection limit."
+    )
   }
   if (tlsCodes.test(String(code))) {
     return refused(
