@@ -19,6 +19,13 @@ const judge = (info: string, appendfsync: string): ReadonlyArray<Survey.Finding>
     must("role", "master", "This is a replica. Connect to the primary."),
     must("aof_enabled", "1", 'A crash loses messages. Set "appendonly yes".'),
     must("aof_last_write_status", "ok", "Redis cannot write its log. Check its disk."),
+    finding(
+      "rdb_last_bgsave_status",
+      field("rdb_last_bgsave_status"),
+      field("rdb_last_bgsave_status") !== "err",
+      "warn",
+      "After a failed snapshot Redis refuses writes, unless stop-writes-on-bgsave-error is off. Check its disk."
+    ),
     must("maxmemory_policy", "noeviction", 'Redis may evict messages. Set "maxmemory-policy noeviction".'),
     finding(
       "appendfsync",

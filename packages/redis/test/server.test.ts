@@ -64,6 +64,27 @@ describeWith(["redis"], "the Redis stores and their server", () => {
     }).pipe(on(redis))
   )
 
+  it.live("after a failover a store leaves the old primary, and a new one refuses to start on it", () =>
+    Effect.gen(function* () {
+      const [old, next] = yield* Effect.forEach([0, 1], () =>
+        Effect.acquireRelease(
+          Effect.promise(() => startRedis()),
+          (server) => Effect.promise(server.dispose)
+        )
+      )
+      yield* Effect.gen(function* () {
+        const inbox = yield* inboxOf({})
+        const before = yield* command("CLIENT", "ID")
+        yield* command("REPLICAOF", "127.0.0.1", String(next!.port))
+        for (const message of yield* refusals({ acceptDataLoss: true })) assert.include(message, "is a replica")
+        assert.include((yield* Effect.flip(inbox.store("email", [arrival("a")]))).message, "READONLY")
+        assert.notEqual(yield* eventually(command("CLIENT", "ID")), before)
+        yield* command("REPLICAOF", "NO", "ONE")
+        assert.deepEqual(yield* inbox.store("email", [arrival("a")]), ["new"])
+      }).pipe(on(old!))
+    })
+  )
+
   for (const [settings, options, expected] of [
     [{ appendonly: "no" }, {}, /Set "appendonly yes"/],
     [{ "cluster-enabled": "yes" }, { acceptDataLoss: true }, /does not work on Redis Cluster/]

@@ -1,5 +1,5 @@
 /** A store's way to Redis: checked at start-up, with calls that always end. */
-import { Array as Arr, type Duration, Effect, type Scope } from "effect"
+import { Array as Arr, type Duration, Effect, type Scope, Semaphore } from "effect"
 import { Redis } from "effect/persistence"
 import { Envelope, RealTime, Store, Watcher } from "waybill"
 import type { Script } from "./lua.ts"
@@ -72,11 +72,19 @@ export const open = Effect.fnUntraced(function* (
   const problem = problemWith(String(yield* bounded(redis.send("INFO"))), acceptDataLoss)
   if (problem !== undefined) return yield* refuse(problem)
 
+  // After a failover the old primary may keep its clients, and only a new connection finds the new one. One QUIT at a
+  // time, or the later ones would close that connection too.
+  const leaving = Semaphore.makeUnsafe(1)
+  const leaveReplica = ({ cause }: Redis.RedisError): Effect.Effect<unknown> =>
+    String(cause).includes("READONLY")
+      ? leaving.withPermitsIfAvailable(1)(Effect.ignore(redis.send("QUIT")))
+      : Effect.void
+
   return (script, args, bodies = []) =>
     bounded(
       Effect.suspend(() =>
         redis.eval(script)(`${prefix}:${store}`, JSON.stringify(args, forLua), ...bodies.map(toBase64))
-      )
+      ).pipe(Effect.tapError(leaveReplica))
     )
 })
 

@@ -9,6 +9,7 @@ export const problemWith = (info: string, acceptDataLoss: boolean): string | und
   if (field("cluster_enabled") === "1") {
     return "Waybill does not work on Redis Cluster. Connect it to a Redis that has cluster-enabled set to no."
   }
+  if (field("role") === "slave") return "This Redis is a replica, which takes no writes. Connect to the primary."
   const policy = field("maxmemory_policy")
   const problems = [
     field("aof_enabled") !== "1" && `Redis has appendonly off, so a crash would lose messages. Set "appendonly yes".`,
