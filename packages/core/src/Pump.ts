@@ -32,6 +32,8 @@ export interface Options<Row, R> {
   readonly trigger: Trigger
   /** The most jobs at once. */
   readonly slots: number
+  /** The most jobs at once while claims come back short. Default `slots`. */
+  readonly calmSlots?: number
   /** The most rows in one job. */
   readonly size: number
   readonly claim: (claim: Store.Claim) => Store.Op<ReadonlyArray<Row>>
@@ -73,19 +75,21 @@ export const Running: Context.Reference<Set<Pump>> = Context.Reference("waybill/
 export const run = Effect.fnUntraced(function* <Row, R>(
   options: Options<Row, R>
 ): Effect.fn.Return<Pump, never, R | Scope.Scope> {
-  const { name, slots, size, renew, release, leaseMillis = defaultLeaseMillis } = options
+  const { name, slots, calmSlots = slots, size, renew, release, leaseMillis = defaultLeaseMillis } = options
   const jobs = new Set<ReadonlyArray<Row>>()
   const mayClaim = Latch.makeUnsafe(true)
   const hasJobs = Latch.makeUnsafe()
   let woken = true
+  let hasBacklog = false
   let claiming = false
   let stopping = false
   let worked = 0
   let progressAt = performance.now()
 
   const isIdle = (): boolean => !woken && !claiming && jobs.size === 0
+  const freeSlots = (): number => (hasBacklog ? slots : calmSlots) - jobs.size
   const poke = (): void => {
-    if (woken && jobs.size < slots) mayClaim.openUnsafe()
+    if (woken && freeSlots() > 0) mayClaim.openUnsafe()
   }
   const wake = (): void => {
     if (isIdle()) progressAt = performance.now()
@@ -123,9 +127,10 @@ export const run = Effect.fnUntraced(function* <Row, R>(
     if (stopping) return Effect.void
     // Cleared before the claim, so that a row committed while it runs causes another.
     woken = false
-    const limit = (slots - jobs.size) * size
+    const limit = freeSlots() * size
     return Effect.map(options.claim({ limit, lease: lease(leaseMillis) }), (rows) => {
-      if (rows.length >= limit) woken = true
+      hasBacklog = rows.length >= limit
+      if (hasBacklog) woken = true
       progressAt = performance.now()
       Arr.chunksOf(rows, size).forEach(start)
     })

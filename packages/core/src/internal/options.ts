@@ -64,7 +64,7 @@ export interface Options<E, R> {
   readonly retryIf?: (error: E) => boolean
   /** Runs after a dead letter is stored. A crash just then skips it. */
   readonly onDead?: (letter: DeadLetter) => Effect.Effect<unknown, unknown, R>
-  /** The most attempts, or batches, at once in this process. Default 8. */
+  /** The most attempts, or batches, at once in this process. Default 16. */
   readonly concurrency?: number
   /** The most deliveries that are not yet acked. Default 256, or four batches if that is more. */
   readonly prefetch?: number
@@ -140,7 +140,7 @@ export const resolve = (
     count("rateLimit.limit", options.rateLimit.limit, 1e9)
     millis("rateLimit.window", options.rateLimit.window, 1)
   }
-  const concurrency = count("concurrency", options.concurrency ?? 8, 10_000)
+  const concurrency = count("concurrency", options.concurrency ?? 16, 10_000)
   const settings: Settings = {
     ...options,
     name,

@@ -79,8 +79,9 @@ export const run = Effect.fnUntraced(function* (
   yield* Pump.run({
     name,
     trigger: Pump.whenDue(store.watcher, "pending"),
-    // One batch at a time: what is committed meanwhile makes the next one larger, and so cheaper.
-    slots: 1,
+    // One batch at a time: what is committed meanwhile makes the next one larger, and so cheaper. Full ones overlap.
+    calmSlots: 1,
+    slots: 3,
     size: settings.batchSize,
     claim: store.claim,
     work,
