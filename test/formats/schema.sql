@@ -45,6 +45,13 @@ CREATE FUNCTION waybill.are_subscriber_names(_names text[]) RETURNS boolean
 CREATE DOMAIN waybill.subscriber_names AS text[]
 	CONSTRAINT one_or_more_subscriber_names CHECK (waybill.are_subscriber_names(VALUE));
 
+CREATE FUNCTION waybill.await_standby() RETURNS void
+    LANGUAGE plpgsql
+    AS $$
+        begin
+          perform from "waybill".versions where component = 'base' for key share;
+        end$$;
+
 CREATE FUNCTION waybill.claim_runs(topic text, most integer, new_fence uuid, lease double precision, held jsonb, floor timestamp with time zone) RETURNS TABLE(id text, fence text, payload text, claims integer, crashes integer, news integer, cancelling boolean, clock double precision, "correlationId" text, "causationId" text, traceparent text)
     LANGUAGE plpgsql
     SET enable_seqscan TO 'off'
@@ -471,6 +478,7 @@ CREATE FUNCTION waybill.inbox_store(_subscriber text, _ids text[], _sources text
           get diagnostics _inserted = row_count;
 
           if _inserted < cardinality(_ids) then
+            perform "waybill".await_standby();
             for _m in
               select m.*, i.state from unnest(_ids, _sources, _seqs, _afters, _positions) with ordinality m (id, source, seq, after, position, n)
               left join lateral (
@@ -991,6 +999,7 @@ CREATE FUNCTION waybill.start_runs(starts jsonb, lease double precision, shared 
             excluded.created_at, greatest(r.updated_at, date_trunc('milliseconds', "waybill".now())))
           where r.state = 'expected'
           returning r.id, r.news, "waybill".millis(r.updated_at);
+          if not found then perform "waybill".await_standby(); end if;
         end $$;
 
 CREATE FUNCTION waybill.tell_parents() RETURNS trigger

@@ -119,6 +119,23 @@ export const make = Effect.fnUntraced(function* (
   return { sql, schema, isDirect, inTransaction, query: querying(true), queryAfresh: querying(false), transaction }
 })
 
+/**
+ * Refuses a client whose transactions keep one snapshot. A long handler or step could then never commit, since its lease
+ * is renewed meanwhile, and the inbox could miss a duplicate that is pruned at that moment.
+ */
+export const requireReadCommitted = (db: Database, who: string): Store.Op<void> =>
+  Effect.flatMap(
+    db.query<{ level: string }>("select current_setting('default_transaction_isolation') as level"),
+    ([row]) =>
+      row!.level.startsWith("read ")
+        ? Effect.void
+        : new Store.StoreError({
+            message:
+              `${who} needs transactions that are "read committed", and this client's default is "${row!.level}". ` +
+              `Give its PgClient startupParameters: { default_transaction_isolation: "read committed" }, or set that for its role.`
+          })
+  )
+
 /** Whether the calling fiber has a transaction of any `SqlClient` open. Each keeps its own under a key of its own. */
 export const inAnyTransaction: Effect.Effect<boolean> = Effect.withFiber((fiber) =>
   Effect.succeed([...fiber.context.mapUnsafe.keys()].some((key) => key.includes("/TransactionConnection/")))

@@ -56,7 +56,13 @@ const base: Component = {
         `create function ${schema}.millis(at timestamptz) returns float8 language sql stable
           as $$ select floor(date_part('epoch', at) * 1000 + 0.0005) $$`,
         `create function ${schema}.millis_until(at timestamptz) returns float8 language sql stable
-          as $$ select date_part('epoch', at - ${schema}.now()) * 1000 $$`
+          as $$ select date_part('epoch', at - ${schema}.now()) * 1000 $$`,
+        // A commit that was cancelled while it waited for a synchronous standby is visible, and a failover can still undo
+        // it. A retry that finds its row calls this before it says "stored": only a transaction that writes waits again.
+        `create function ${schema}.await_standby() returns void language plpgsql as $$
+        begin
+          perform from ${schema}.versions where component = 'base' for key share;
+        end$$`
       ]
     }
   ]

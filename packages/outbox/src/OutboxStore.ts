@@ -25,8 +25,6 @@ export interface NewRow {
   readonly state: "prepared" | "scheduled" | "pending"
   readonly delayMillis?: number
   readonly at?: number
-  /** Set when its id was just made up, so that no row can have it. */
-  readonly isUnique?: boolean
 }
 
 /** A claimed message. `to` is set when it was resent to one subscriber. */

@@ -13,10 +13,15 @@ const settings = [
   "synchronous_commit",
   "synchronous_standby_names",
   "transaction_read_only",
+  "default_transaction_isolation",
   "autovacuum"
 ] as const
 
-type Facts = Record<(typeof settings)[number], string> & { readonly standbys: number; readonly oldest: number }
+type Facts = Record<(typeof settings)[number], string> & {
+  readonly standbys: number
+  readonly oldest: number
+  readonly sees_all: boolean
+}
 
 const judge = (facts: Facts): ReadonlyArray<Finding> => {
   const on = (name: keyof Facts, otherwise: "warn" | "fail", risk: string): Finding =>
@@ -38,6 +43,13 @@ const judge = (facts: Facts): ReadonlyArray<Finding> => {
       "This is a standby, or the role cannot write. Connect to the primary."
     ),
     finding(
+      "isolation",
+      facts.default_transaction_isolation,
+      facts.default_transaction_isolation.startsWith("read "),
+      "warn",
+      "Subscribers and workflows do not start with it. Set default_transaction_isolation = 'read committed' for their role."
+    ),
+    finding(
       "standbys",
       `${standbys}${standbys === 0 ? "" : isSynchronous ? ", synchronous" : ", asynchronous"}`,
       standbys === 0 || isSynchronous,
@@ -46,7 +58,7 @@ const judge = (facts: Facts): ReadonlyArray<Finding> => {
     ),
     finding(
       "oldest transaction",
-      `${oldest} s`,
+      `${oldest} s${facts.sees_all ? "" : " in this role; with pg_read_all_stats it would see all"}`,
       oldest < 600,
       "warn",
       "It holds back vacuum, which slows the queues. Find it in pg_stat_activity and end it."
@@ -62,7 +74,9 @@ export const findings: Effect.Effect<
 > = SqlClient.SqlClient.use((sql) =>
   sql.withoutTransforms().unsafe<Facts>(
     `select ${settings.map((name) => `current_setting('${name}') as ${name}`).join(", ")},
-        (select count(*)::integer from pg_stat_replication) as standbys,
+        pg_has_role('pg_read_all_stats', 'usage') as sees_all,
+        (select count(*)::integer from pg_stat_replication r where not exists (
+           select from pg_replication_slots where active_pid = r.pid and slot_type = 'logical')) as standbys,
         (select coalesce(date_part('epoch', now() - min(xact_start)), 0)::integer
          from pg_stat_activity where backend_type = 'client backend' and datname = current_database()) as oldest`
   )

@@ -115,10 +115,15 @@ export const make = Effect.fnUntraced(function* (
     watcher,
     now: Database.count(db, `${s}.millis(${s}.now())`, []),
     register: (subscriber) =>
-      query<{ paused: boolean }>(
-        `insert into ${s}.subscribers as it values ($1::text) on conflict (name) do update set paused = it.paused returning paused`,
-        [subscriber]
-      ).pipe(Effect.map(([row]) => row!)),
+      Database.requireReadCommitted(db, `Subscriber "${subscriber}"`).pipe(
+        Effect.andThen(
+          query<{ paused: boolean }>(
+            `insert into ${s}.subscribers as it values ($1::text) on conflict (name) do update set paused = it.paused returning paused`,
+            [subscriber]
+          )
+        ),
+        Effect.map(([row]) => row!)
+      ),
     setPaused: (subscriber, paused) =>
       query(`update ${s}.subscribers set paused = $2::boolean where name = $1::text returning 1`, [
         Envelope.fit(subscriber),

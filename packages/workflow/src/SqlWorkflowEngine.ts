@@ -55,6 +55,7 @@ const make = Effect.fnUntraced(function* (
   const retentionMillis = toMillis(options.retention ?? "7 days")
   yield* check(retentionMillis >= 0, `The retention must be a duration that is not negative, such as "7 days".`)
   const db = yield* Database.make(options, Runs.migrations)
+  yield* Database.requireReadCommitted(db, "The workflow engine")
   const live = new Map<string, Journal>()
   const workers = new Map<string, Worker.Worker>()
   const registered = new Set<string>()

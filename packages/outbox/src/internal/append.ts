@@ -11,26 +11,23 @@ const parameters = (suffix: string): string =>
 /** Makes the store's `append`. */
 export const makeAppend = (db: Database, watcher: Watcher.Watcher): Service["append"] => {
   const { sql, schema: s } = db
-  const insertUnique = insertOf(s, `(select ${parameters("")})`)
-  const insertOne = `${insertUnique} on conflict (id) do nothing returning id::text`
-  const insertMany = `${insertOf(s, `unnest(${parameters("[]")})`)} on conflict (id) do nothing returning id::text`
+  const insertNew = (source: string): string => `${insertOf(s, source)} on conflict (id) do nothing returning id::text`
+  const insertOne = insertNew(`(select ${parameters("")})`)
+  const insertMany = insertNew(`unnest(${parameters("[]")})`)
 
   const columnsOf = (rows: ReadonlyArray<NewRow>): Array<Array<unknown>> => {
     const values = rows.map(toValues)
     return valueTypes.map((_, column) => values.map((row) => row[column]))
   }
-  const insert = (rows: ReadonlyArray<NewRow>): Store.Op<ReadonlyArray<{ readonly id: string }>> => {
-    if (rows.length > 1) return db.query(insertMany, columnsOf(rows))
-    const row = rows[0]!
-    return row.isUnique
-      ? Effect.as(db.query(insertUnique, toValues(row)), [row.draft])
-      : db.query(insertOne, toValues(row))
-  }
+  const insert = (rows: ReadonlyArray<NewRow>): Store.Op<ReadonlyArray<{ readonly id: string }>> =>
+    rows.length > 1 ? db.query(insertMany, columnsOf(rows)) : db.query(insertOne, toValues(rows[0]!))
 
-  const findConflict = (rows: ReadonlyArray<NewRow>): Store.Op<ReadonlyArray<{ readonly id: string }>> =>
+  const findConflict = (rows: ReadonlyArray<NewRow>): Store.Op<ReadonlyArray<{ readonly id: string | null }>> =>
     db.queryAfresh(
-      `select id from unnest($1::text[], $2::text[], $3::bytea[]) m (id, type, body)
-       where (select o.type <> m.type or o.body <> m.body from ${s}.outbox o where o.id = m.id) limit 1`,
+      `select (
+         select id from unnest($1::text[], $2::text[], $3::bytea[]) m (id, type, body)
+         where (select o.type <> m.type or o.body <> m.body from ${s}.outbox o where o.id = m.id) limit 1
+       ) from ${s}.await_standby()`,
       [rows.map(({ draft }) => draft.id), rows.map(({ draft }) => draft.type), rows.map(({ draft }) => draft.body)]
     )
 
@@ -42,7 +39,7 @@ export const makeAppend = (db: Database, watcher: Watcher.Watcher): Service["app
       const added = yield* insert(batch)
       for (const { id } of added) inserted.push(id)
       const [conflict] = added.length < batch.length ? yield* findConflict(batch) : []
-      if (conflict) {
+      if (conflict?.id) {
         // The caller may catch this error and commit, so the rest of the call is taken back by hand.
         if (inserted.length > 0) yield* db.queryAfresh(`delete from ${s}.outbox where id = any($1::text[])`, [inserted])
         return yield* new IdConflict({ id: conflict.id })

@@ -49,7 +49,7 @@ const toRow = <A>(
   context?: Context.Context<never>
 ): Result.Result<NewRow, Message.InvalidMessage> =>
   Result.flatMap(Message.toDraft(message, payload, options, context), (draft) =>
-    Result.map(timingOf(message.type, options), (timing) => ({ ...timing, draft, isUnique: options.id === undefined }))
+    Result.map(timingOf(message.type, options), (timing) => ({ ...timing, draft }))
   )
 
 /** Every payload is encoded before anything is written. */

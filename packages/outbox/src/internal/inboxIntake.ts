@@ -116,6 +116,7 @@ export const inboxIntake = (s: string): ReadonlyArray<string> => [
           get diagnostics _inserted = row_count;
 
           if _inserted < cardinality(_ids) then
+            perform ${s}.await_standby();
             for _m in
               select m.*, i.state from unnest(_ids, _sources, _seqs, _afters, _positions) with ordinality m (id, source, seq, after, position, n)
               left join lateral (

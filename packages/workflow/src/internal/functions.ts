@@ -37,6 +37,7 @@ const startRuns = (schema: string): string =>
             excluded.created_at, ${tick(schema)})
           where r.state = 'expected'
           returning r.id, r.news, ${schema}.millis(r.updated_at);
+          if not found then perform ${schema}.await_standby(); end if;
         end $$`
 
 const lockRuns = (schema: string): string =>

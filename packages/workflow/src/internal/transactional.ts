@@ -34,7 +34,7 @@ const stateOf = (error: unknown): string => {
 
 /** Effect does not count a server that is full, stopping, starting or read-only as worth another try. */
 const isTransient = (error: unknown): boolean =>
-  sqlErrorOf(error)?.isRetryable === true || /^(53|57|58|25006|25P03)/.test(stateOf(error))
+  sqlErrorOf(error)?.isRetryable === true || /^(53|57|58|25006|25P0[34])/.test(stateOf(error))
 
 const errorsOf = (cause: Cause.Cause<unknown>): ReadonlyArray<unknown> =>
   cause.reasons.flatMap((reason) =>
