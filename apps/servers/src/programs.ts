@@ -13,6 +13,8 @@ export const searchPath = (): string =>
       .toSorted((a, b) => Number(b) - Number(a))
       .map((version) => join(debianPostgres, version, "bin")),
     "/usr/lib/rabbitmq/bin",
+    // Its RabbitMQ starts on a newer Erlang that is first in the PATH, and then drops connections.
+    "/usr/lib/erlang/bin",
     process.env["PATH"],
     "/usr/sbin"
   ]
