@@ -3,9 +3,10 @@ import { startPostgres } from "@waybill/servers"
 import { describeWith, eventually, usePostgres } from "@waybill/servers/vitest"
 import { Effect, Fiber, Layer, Redacted } from "effect"
 import { Workflow } from "effect/workflow"
+import { readFileSync } from "node:fs"
 import { expect } from "vitest"
 import { Inbox, MemoryBroker } from "waybill"
-import { Outbox } from "waybill/outbox"
+import { Outbox, SqlInbox } from "waybill/outbox"
 import { SqlWorkflowEngine } from "waybill/workflow"
 import { Job, record } from "./job.ts"
 import {
@@ -16,6 +17,7 @@ import {
   effects,
   envelopeOf,
   Jobs,
+  OrderedJobs,
   query,
   sendAll,
   start,
@@ -96,5 +98,28 @@ describeWith(["postgres"], "a database whose default is repeatable read", () => 
     yield* start(Layer.provide(Subscribing, PgClient.layer({ url: Redacted.make(url), startupParameters })))
     yield* sendAll([1])
     expect(yield* effects(1)).toEqual([1])
+  })
+})
+
+describeWith(["postgres"], "a role that does not own the tables", () => {
+  const postgres = usePostgres()
+  const test = testsOn(() =>
+    Layer.merge(Layer.provideMerge(Outbox.layerWriter(), database(postgres)), MemoryBroker.layer)
+  )
+
+  test("sends and handles with only the rights that the manual lists", function* () {
+    const page = readFileSync(new URL("../../docs/tables.md", import.meta.url), "utf8")
+    const grants = page.match(/^grant [^;]+ to app;/gm)!
+    for (const text of ["create role app login", "grant all on effects, effects_seq_seq to app", ...grants])
+      yield* query(text)
+    const verify = { migrations: "verify" } as const
+    const { context } = yield* start(
+      OrderedJobs.toLayer({ job: record }).pipe(
+        Layer.provideMerge([Outbox.layer(verify), SqlInbox.layer(verify)]),
+        Layer.provideMerge(clientOf((yield* DatabaseUrl).replace("postgres@", "app@")))
+      )
+    )
+    for (const n of [1, 1, 2]) yield* Effect.provide(Outbox.send(Job, { n, key: "a" }, { id: `job-${n}` }), context)
+    expect(yield* effects(2)).toEqual([1, 2])
   })
 })

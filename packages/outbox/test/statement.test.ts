@@ -80,7 +80,7 @@ describeWith(["postgres"], "other SQL libraries", () => {
   test("the inserts in the manual enqueue, schedule and ask for receipts, with only the rights that it lists", function* () {
     const page = (name: string) => readFileSync(new URL(`../../../docs/${name}.md`, import.meta.url), "utf8")
     yield* query("create role writer")
-    for (const grant of page("tables").match(/^grant [^;]+;/gm)!) yield* query(grant)
+    for (const grant of page("tables").match(/^grant [^;]+ to writer;/gm)!) yield* query(grant)
     const inserts = page("outbox").match(/^insert into waybill\.outbox[^;]+;/gm)!
     const queue = yield* listen("shipping", ["order.placed"])
     yield* Kit.inTransaction(Effect.forEach(["set local role writer", ...inserts], (text) => query(text)))
