@@ -87,6 +87,20 @@ describeWith(["rabbitmq"], "RabbitBroker under faults", () => {
     expect(yield* Stream.runCollect(Stream.take(stream, 1))).toMatchObject([{ redelivered: true }])
   })
 
+  test("a quiet consumer's new channel does not bind a type that another version has retired", function* () {
+    const { proxy, broker, exchange } = yield* setUp()
+    yield* listen(broker)
+    const retiring = { ...queue(), types: [], retired: queue().types }
+    yield* plain(rabbit.url, (channel) => Topology.setUpQueue(channel, { exchange, declare: true }, retiring))
+    const basicConsume = Buffer.from([0, 60, 0, 20])
+    let hasReopened = false
+    proxy.onData((bytes, direction) => {
+      if (direction === "toServer" && bytes.includes(basicConsume)) hasReopened = true
+    })
+    yield* until(() => hasReopened)
+    expect(yield* publishOne(broker, message("retired"))).toMatchObject({ _tag: "Unroutable" })
+  })
+
   test("a queue that is deleted under its consumer is declared again", function* () {
     const { broker, exchange } = yield* setUp()
     const consumer = yield* listen(broker)

@@ -18,7 +18,8 @@ const subscribe = Effect.fnUntraced(function* (
   layout: Topology.Layout,
   queue: Broker.Queue,
   deliveries: Queue.Queue<Broker.Delivery>,
-  silence: Silence.Silence
+  silence: Silence.Silence,
+  isReopening: boolean
 ) {
   const name = Topology.nameOf(layout, queue)
   const channel = yield* scopedChannel(connection, (model) => model.createChannel())
@@ -45,7 +46,8 @@ const subscribe = Effect.fnUntraced(function* (
     Queue.offerUnsafe(deliveries, { envelope, routingKey, redelivered, ack: Effect.sync(() => acks.ack(deliveryTag)) })
   }
   yield* call(connection, async () => {
-    await Topology.setUpQueue(channel, layout, queue)
+    // Binding again would undo what another version has bound or retired meanwhile.
+    await Topology.setUpQueue(channel, isReopening ? { ...layout, declare: false } : layout, queue)
     await channel.prefetch(Math.min(queue.prefetch, maxPrefetch))
     await channel.consume(name, receive)
   }).pipe(Effect.mapError((failure) => Topology.explain(`queue "${name}"`, failure, layout.declare && !queue.existing)))
@@ -72,19 +74,19 @@ export const consume: (
     // Another system's queue may be one that is deleted when its last consumer leaves.
     const silence = Silence.make({ mayReopen: !queue.existing })
 
-    const attempt = Effect.fnUntraced(
-      function* (working: Effect.Effect<void>) {
-        if (Exit.isFailure(yield* Effect.exit(link.current))) yield* Deferred.succeed(started, undefined)
-        yield* link.connected
-        const over = yield* subscribe(yield* link.current, layout, queue, deliveries, silence)
-        yield* Deferred.succeed(started, undefined)
-        yield* working
-        yield* over
-      },
-      Effect.scoped,
-      (once) => Effect.forever(once),
-      Effect.tapError((problem) => Deferred.fail(started, problem))
-    )
+    const onOneChannel = Effect.fnUntraced(function* (working: Effect.Effect<void>, isReopening: boolean) {
+      if (Exit.isFailure(yield* Effect.exit(link.current))) yield* Deferred.succeed(started, undefined)
+      yield* link.connected
+      const over = yield* subscribe(yield* link.current, layout, queue, deliveries, silence, isReopening)
+      yield* Deferred.succeed(started, undefined)
+      yield* working
+      yield* over
+    }, Effect.scoped)
+    const attempt = (working: Effect.Effect<void>): Effect.Effect<never, Problem> =>
+      onOneChannel(working, false).pipe(
+        Effect.andThen(Effect.forever(onOneChannel(working, true))),
+        Effect.tapError((problem) => Deferred.fail(started, problem))
+      )
 
     const name = `The consumer of "${Topology.nameOf(layout, queue)}"`
     const fiber = yield* Effect.forkScoped(persevere(name, link.reconnect, attempt))
