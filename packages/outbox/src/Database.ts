@@ -119,6 +119,9 @@ export const make = Effect.fnUntraced(function* (
   return { sql, schema, isDirect, inTransaction, query: querying(true), queryAfresh: querying(false), transaction }
 })
 
+/** Whether each statement at this isolation level sees the latest commits. PostgreSQL's "read uncommitted" is the same. */
+export const isReadCommitted = (level: string): boolean => level.startsWith("read ")
+
 /**
  * Refuses a client whose transactions keep one snapshot. A long handler or step could then never commit, since its lease
  * is renewed meanwhile, and the inbox could miss a duplicate that is pruned at that moment.
@@ -127,7 +130,7 @@ export const requireReadCommitted = (db: Database, who: string): Store.Op<void> 
   Effect.flatMap(
     db.query<{ level: string }>("select current_setting('default_transaction_isolation') as level"),
     ([row]) =>
-      row!.level.startsWith("read ")
+      isReadCommitted(row!.level)
         ? Effect.void
         : new Store.StoreError({
             message:

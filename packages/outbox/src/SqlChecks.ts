@@ -2,7 +2,7 @@
 import { Effect } from "effect"
 import { SqlClient } from "effect/sql"
 import type { Store } from "waybill"
-import { toStoreError } from "./Database.ts"
+import { isReadCommitted, toStoreError } from "./Database.ts"
 import { type Finding, finding } from "./Survey.ts"
 
 const settings = [
@@ -45,7 +45,7 @@ const judge = (facts: Facts): ReadonlyArray<Finding> => {
     finding(
       "isolation",
       facts.default_transaction_isolation,
-      facts.default_transaction_isolation.startsWith("read "),
+      isReadCommitted(facts.default_transaction_isolation),
       "warn",
       "Subscribers and workflows do not start with it. Set default_transaction_isolation = 'read committed' for their role."
     ),
